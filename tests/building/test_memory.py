@@ -94,6 +94,7 @@ def test_jobs_are_admitted_by_size(tmp_path):
             "prefixes": {},
             "remote": [],
             "seeds": False,
+            "headers": {},
             "shared_base": "",
         }
         (tmp_path / "settings").write_bytes(marshal.dumps(settings))

@@ -17,8 +17,8 @@ from gpuwheel.recipes.onnxruntime.corrections import ARCH_RULES
 from gpuwheel.recipes.onnxruntime.layout import BUILD_PY
 from gpuwheel.recipes.onnxruntime.steps import or_gcc
 from gpuwheel.recipes.onnxruntime.steps.arrange import PRECOMPILED, Source, precompile, reduced_registry
-from gpuwheel.recipes.onnxruntime.steps.cpp import Includes
 from gpuwheel.recipes.onnxruntime.steps.select_sources import is_ours, next_to_compile, scopes
+from gpuwheel.sources.cpp import Includes
 from gpuwheel.target.model import Arch, Gpu
 
 NAMES = "onnx kleidiai dawn_agility_sdk protoc_linux_x64 protoc_linux_aarch64 cpp_client_telemetry brand_new"

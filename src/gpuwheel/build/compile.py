@@ -9,6 +9,7 @@ from gpuwheel.build import environment, history, preflight, scheduler
 from gpuwheel.build.budget import budget_for
 from gpuwheel.build.checks import note_check
 from gpuwheel.build.eta import Eta
+from gpuwheel.build.headers import headers_by_source
 from gpuwheel.build.resolve import Resolved, pack_archives
 from gpuwheel.build.runner import Runner, StepFailed
 from gpuwheel.build.workers import try_workers
@@ -59,8 +60,10 @@ def compile_wheel(session: Session, resolved: Resolved, reports: Path) -> tuple[
     if workers and not request.jobs:
         context = replace(context, jobs=context.jobs + workers.cores)
     cached = request.compiler_cache == "on"
+    paths = resolved.sources.tree.paths()
+    headers = headers_by_source(context.source, paths, build.precompiled) if build.precompiled else {}
     launching = scheduler.set_up_launcher(
-        home, context, journal, sizes, cost.job_mib, cached=cached, workers=workers
+        home, context, journal, sizes, cost.job_mib, cached=cached, headers=headers, workers=workers
     )
     launching |= scheduler.ccache_settings(home, context) | dict(workers.env if workers else {})
 
@@ -91,6 +94,7 @@ def compile_wheel(session: Session, resolved: Resolved, reports: Path) -> tuple[
                     context = replace(context, jobs=context.jobs // 2, memory_mib=context.memory_mib * 3 // 4)
                     session.reporter.note(f"Out of memory. Going on with {context.jobs} at a time.")
         finished = True
+        files.remove(context.tree / "tmp")  # Precompiled headers take gigabytes.
     finally:
         compiles = history.read_journal(journal)
         uncached = sum(entry.result in ("cached", "remote") for entry in compiles) * 10 < len(compiles)

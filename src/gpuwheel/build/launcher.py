@@ -128,6 +128,11 @@ def main(settings_file: str, command: list[str]) -> int:
         command, prefix = for_any_home(command), [] if precompiles else prefix
     if suffix in settings["remote"]:  # Only its preprocessor runs here.
         mib = 2 * UNIT_MIB
+    elif name in settings["headers"] and "-MF" in command:
+        # ccache splits its prefix at spaces, which a path may hold.
+        os.environ["PATH"] += f":{settings['tree']}"
+        os.environ.update(GPUWHEEL_SOURCE=name, CCACHE_PREFIX="with-headers")
+        prefix = prefix or ["with-headers"]
 
     units = min(total, max(1, int(-(-mib // UNIT_MIB))))
     while True:

@@ -4,7 +4,7 @@ import marshal
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gpuwheel import files, process
@@ -34,6 +34,7 @@ def set_up_launcher(
     job_mib: int,
     *,
     cached: bool,
+    headers: Mapping[str, Sequence[str]],
     workers: Workers | None,
 ) -> dict[str, str]:
     """Returns the variables that make CMake use it."""
@@ -49,24 +50,30 @@ def set_up_launcher(
         "sizes": dict(sizes),
         "prefixes": dict.fromkeys(SOURCE_SUFFIXES, ("ccache",) if cached else ()) | remote,
         "remote": list(remote),
+        "headers": {f"src/{source}": ":".join(names) for source, names in headers.items()},
         "seeds": "--frandom-seed" in process.capture([context.toolchain.nvcc, "--help"]).stdout,
         "shared_base": str(home.cache) if context.remote.cache else "",
     }
-    # The tree has its own copy under a fixed name: a new gpuwheel must not change Ninja's commands.
-    files.write(tree / "launcher.py", Path(__file__).with_name("launcher.py").read_bytes())
     files.write(tree / "launcher.settings", marshal.dumps(settings))
-    python = [
-        str(Path(sys.executable).resolve()),
-        "-IS",
-        str(tree / "launcher.py"),
-        str(tree / "launcher.settings"),
-    ]
-    files.write(tree / "launch", f'#!/bin/sh\nexec {shlex.join(python)} "$@"\n', executable=True)
+    _install_script("launcher.py", tree / "launch")
+    _install_script("with_headers.py", tree / "with-headers")
     return {
         f"CMAKE_{language}_{role}_LAUNCHER": str(tree / "launch")
         for language in ("C", "CXX", "CUDA")
         for role in ("COMPILER", "LINKER")
     }
+
+
+def _install_script(name: str, program: Path) -> None:
+    """The tree has its own copy under a fixed name: a new gpuwheel must not change Ninja's commands."""
+    files.write(copy := program.with_name(name), Path(__file__).with_name(name).read_bytes())
+    argv = [
+        str(Path(sys.executable).resolve()),
+        "-IS",
+        str(copy),
+        str(program.with_name("launcher.settings")),
+    ]
+    files.write(program, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n', executable=True)
 
 
 def ccache_settings(home: Home, context: Context) -> dict[str, str]:

@@ -39,6 +39,14 @@ class Checkout:
         """Whether any of the files holds `word`: how a recipe checks that a flag exists."""
         return not self.fetched or any(word in self.text(path) for path in paths)
 
+    def says(self, path: str, code: str) -> bool:
+        """Whether the file holds `code`, however either is spaced."""
+        return squeezed(code) in squeezed(self.text(path))
+
+
+def squeezed(code: str) -> str:
+    return "".join(code.split())
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -218,6 +226,19 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Precompiled:
+    """Headers for gcc to precompile. A source takes the first set that it always includes in full."""
+
+    roots: Sequence[str]
+    """The include path, as folders of the source tree."""
+    sources: tuple[str, ...]
+    """How the paths of the sources begin."""
+    sets: Sequence[Sequence[str]]
+    harmless: Sequence[str] = ()
+    """Macros that a source may define before its includes. Any other one may be meant to change them."""
+
+
+@dataclass(frozen=True)
 class Build:
     steps: Sequence[Step]
     wheel: Path
@@ -234,6 +255,7 @@ class Build:
     """Components, such as `cudnn`, that the wheel refuses when they are older than it was compiled with."""
     requires: Sequence[str] = ()
     """Requirements to add to the wheel's metadata."""
+    precompiled: Precompiled | None = None
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,13 @@
-"""Edits that leave out GPU code which the wheel could never run.
-
-Each edit first checks the text that its proof rests on, and is skipped in a release where that differs.
-Whatever is left out throws if it is called after all.
-"""
+"""Edits that leave out GPU code which the wheel could never run. See `recipes/pruning.py` for the rules."""
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from gpuwheel.recipes.base import Checkout
+from gpuwheel.recipes import flash_tiles
+from gpuwheel.recipes.base import Checkout, squeezed
+from gpuwheel.recipes.pruning import THROW, THROW_HEADER, able_to_run, not_pruned
 from gpuwheel.target.model import Arch
 
 CONTRIB = "onnxruntime/contrib_ops/cuda"
@@ -20,8 +18,6 @@ MOE_LAUNCHER = f"{CONTRIB}/moe/ft_moe/moe_gemm_kernels_template.h"
 FLASH_LAUNCHER = f"{FLASH}/flash_fwd_launch_template.h"
 LEAN_LAUNCHER = f"{LEAN}/lean_fwd_launch_template.h"
 
-_THROW = 'throw std::logic_error("gpuwheel left this kernel out; build again with --without pruning");'
-_HEADER = "#include <stdexcept>\n"
 
 AUDITED_CALLERS = {"f6b57ab8b9be9728d7fa6356f64a078e8594c1cd43b443589134cfa2baaff964": "1.21.0"}
 """`callers_digest` of each release whose calls into flash and lean attention were read for `_VARIANTS`."""
@@ -49,13 +45,10 @@ class Pruner:
     def text(self, path: str) -> str:
         return self.files.get(path) or self.checkout.text(path)
 
-    def says(self, path: str, code: str) -> bool:
-        return _squeezed(code) in _squeezed(self.checkout.text(path))
-
     def edit(self, path: str, pattern: str, replace: Callable[[re.Match[str]], str]) -> bool:
         text, count = re.subn(pattern, replace, self.text(path))
         if text != self.text(path):
-            self.files[path] = _HEADER + text.removeprefix(_HEADER)
+            self.files[path] = THROW_HEADER + text.removeprefix(THROW_HEADER)
         return count > 0
 
     def reaches(self, low: int, high: int) -> bool:
@@ -65,26 +58,28 @@ class Pruner:
         chain = " else ".join(
             f"if (sm >= {sm}) {{ run_memory_efficient_attention_sm{sm}(params); }}" for sm in (80, 75, 70, 50)
         )
-        if not self.says(f"{FMHA}/memory_efficient_attention.cu", f"const int32_t& sm = params.sm; {chain}"):
+        if not self.checkout.says(
+            f"{FMHA}/memory_efficient_attention.cu", f"const int32_t& sm = params.sm; {chain}"
+        ):
             return False
         for low, high in ((50, 70), (70, 75), (75, 80), (80, 1000)):
             if not self.reaches(low, high):
                 self.files[f"{FMHA}/fmha_sm{low}.cu"] = (
-                    f"{_HEADER}namespace onnxruntime::contrib::cuda {{\n"
+                    f"{THROW_HEADER}namespace onnxruntime::contrib::cuda {{\n"
                     "struct MemoryEfficientAttentionParams;\n"
                     f"void run_memory_efficient_attention_sm{low}(const MemoryEfficientAttentionParams&) "
-                    f"{{ {_THROW} }}\n}}\n"
+                    f"{{ {THROW} }}\n}}\n"
                 )
         return True
 
     def mixture_of_experts(self) -> bool:
         branch = r"(if \(sm_ >= (\d+) && sm_ < (\d+)\) \{\s*)dispatch_moe_gemm_to_cutlass<[^;]*;"
         return self.edit(
-            MOE_LAUNCHER, branch, lambda m: m[0] if self.reaches(int(m[2]), int(m[3])) else m[1] + _THROW
+            MOE_LAUNCHER, branch, lambda m: m[0] if self.reaches(int(m[2]), int(m[3])) else m[1] + THROW
         )
 
     def refuses_every_gpu(self, api: str) -> bool:
-        return not self.reaches(80, 91) and self.says(
+        return not self.reaches(80, 91) and self.checkout.says(
             api,
             "size_t num_heads_k) { bool is_sm8x = dprops.major == 8 && dprops.minor >= 0; "
             "bool is_sm90 = dprops.major == 9 && dprops.minor == 0; return (is_sm8x || is_sm90) && ",
@@ -95,9 +90,9 @@ class Pruner:
         text = self.text(launcher)
         entries = re.findall(r"template <[^<>]*>\s*void run_mha_fwd_\w+\([^()]*\)", text)
         namespace = "::".join(re.findall(r"^namespace (\w+) \{", text, re.MULTILINE))
-        bodies = "".join(f"{entry} {{ {_THROW} }}\n" for entry in entries)
+        bodies = "".join(f"{entry} {{ {THROW} }}\n" for entry in entries)
         self.files[launcher] = (
-            f"#pragma once\n{_HEADER}#include <cutlass/numeric_types.h>\n"
+            f"#pragma once\n{THROW_HEADER}#include <cutlass/numeric_types.h>\n"
             f'#include "{folder.removeprefix("onnxruntime/")}/flash.h"\n'
             f"namespace {namespace} {{\n{bodies}}}\n"
         )
@@ -115,19 +110,14 @@ class Pruner:
                 self.edit(
                     launcher,
                     r"(?ms)^ *auto kernel = &(\w+) <.*?^ *kernel<<<[^;]*;",
-                    lambda m: f"if constexpr ({_VARIANTS[m[1]]}) {{\n{m[0]}\n}} else {{ {_THROW} }}",
+                    lambda m: f"if constexpr ({_VARIANTS[m[1]]}) {{\n{m[0]}\n}} else {{ {THROW} }}",
                 )
         return True
 
     def flash_tiles(self) -> None:
-        """Flash attention has other tile sizes for 8.6 to 8.9."""
-        declaration = "bool is_sm8x = params.dprops->major == 8 && params.dprops->minor > 0;"
-        answers = {80 < capability < 90 for capability in self.capabilities}
         text = self.text(FLASH_LAUNCHER)
-        uses = text.count(declaration) + text.count("if (is_sm8x)")
-        if len(answers) == 1 and declaration in text and text.count("is_sm8x") == uses:
-            text = text.replace(declaration, f"constexpr static bool is_sm8x = {str(answers.pop()).lower()};")
-            self.files[FLASH_LAUNCHER] = text.replace("if (is_sm8x)", "if constexpr (is_sm8x)")
+        if (edited := flash_tiles.by_generation(text, self.capabilities)) != text:
+            self.files[FLASH_LAUNCHER] = edited
 
 
 def callers_digest(checkout: Checkout) -> str:
@@ -140,31 +130,19 @@ def callers_digest(checkout: Checkout) -> str:
     )
     chosen = [path for path in sources if re.search(r"(flash|lean)_api\.h", checkout.text(path))]
     chosen += [FLASH_LAUNCHER, LEAN_LAUNCHER, f"{FLASH}/flash_api.h", f"{FLASH}/static_switch.h"]
-    return hashlib.sha256("".join(_squeezed(checkout.text(path)) for path in chosen).encode()).hexdigest()
+    return hashlib.sha256("".join(squeezed(checkout.text(path)) for path in chosen).encode()).hexdigest()
 
 
 def prune(checkout: Checkout, archs: Sequence[Arch]) -> tuple[dict[str, str], list[str]]:
     """The files to replace, and notes for the user."""
-    pruner = Pruner(checkout, frozenset(_able_to_run(archs)))
+    pruner = Pruner(checkout, able_to_run(archs))
     applied = {
         "flash attention": pruner.attention_variants(),
         "memory-efficient attention": pruner.efficient_attention(),
         "mixture-of-experts": pruner.mixture_of_experts(),
     }
     pruner.flash_tiles()
-    notes = []
-    if skipped := [name for name, done in applied.items() if not done]:
-        notes.append(f"Not pruned, because this release's code differs: {', '.join(skipped)} kernels.")
+    notes = not_pruned(name for name, done in applied.items() if not done)
     if pruner.refuses_every_gpu(f"{FLASH}/flash_api.cc"):
         notes.append("This release uses flash attention only on compute capabilities 8.0 to 9.0.")
     return pruner.files, notes
-
-
-def _able_to_run(archs: Sequence[Arch]) -> Iterable[int]:
-    """Code also runs on later GPUs of its generation. 9.0 is the only one of its own."""
-    for arch in archs:
-        yield from range(arch.major * 10 + arch.minor, arch.major * 10 + (1 if arch.major == 9 else 10))
-
-
-def _squeezed(code: str) -> str:
-    return "".join(code.split())

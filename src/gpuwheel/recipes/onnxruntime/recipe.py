@@ -26,6 +26,8 @@ from gpuwheel.recipes.onnxruntime import dependencies
 from gpuwheel.recipes.onnxruntime.corrections import corrections
 from gpuwheel.recipes.onnxruntime.layout import BUILD_PY, FLAG_FILES
 from gpuwheel.recipes.onnxruntime.pruning import prune
+from gpuwheel.recipes.pruning import PRUNING
+from gpuwheel.sources import cpp
 from gpuwheel.sources.spec import Source
 from gpuwheel.target.model import Arch, Target
 
@@ -50,7 +52,7 @@ class OnnxRuntime(Recipe):
         "flash-attention": "flash attention, for compute capability 8.0 and later",
         "gcc": "upstream's own compiler and no precompiled headers: slower, for a release that clang fails on",
         "memory-efficient-attention": "CUTLASS's fused attention",
-        "pruning": "a faster build, without the kernels that the target can never reach",
+        "pruning": PRUNING,
         "tensorrt": "the TensorRT provider, against an installed TensorRT",
     }
     proof = Proof(
@@ -113,6 +115,7 @@ class OnnxRuntime(Recipe):
         if checkout.fetched and not checkout.text(BUILD_PY):
             raise BadInput(f"The source has no {BUILD_PY}.", "Give --source the root of ONNX Runtime's tree.")
         files = {f"{STEPS}/{path.name}": path.read_text(encoding="utf-8") for path in _step_files()}
+        files["tools/gpuwheel/sources/cpp.py"] = Path(cpp.__file__).read_text(encoding="utf-8")
         files[dependencies.LIST] = dependencies.local_list(checkout, context.archives)
         files |= corrections(checkout, choice.archs)
         notes: list[str] = []

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .cpp import Includes, sets_macros_for_headers
+from gpuwheel.sources.cpp import Includes, sets_macros_for_headers
 
 # For each target, the sets of headers worth precompiling. A source takes the first set that it already
 # includes in full, so in any release it sees no declaration that it would not have seen.
@@ -54,6 +54,10 @@ class Source:
     """As the target spells it."""
     path: Path
     own_flags: bool
+
+
+def own_includes(checkout: Path) -> Includes:
+    return Includes([checkout / "onnxruntime", checkout / "include" / "onnxruntime"])
 
 
 def reduced_registry(text: str, operators: Collection[str]) -> str:
@@ -124,7 +128,7 @@ def arrange(
         targets[target, folder].append(
             Source(listed, Path(os.path.normpath(Path(folder, listed))), bool(flags))
         )
-    own = Includes.of_checkout(checkout)
+    own = own_includes(checkout)
     for (target, folder), sources in targets.items():
         if operators:
             yield from reduce_registries(target, sources, operators, work)

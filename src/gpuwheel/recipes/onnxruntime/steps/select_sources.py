@@ -16,7 +16,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from .cpp import Includes, code
+from gpuwheel.sources.cpp import Includes, code
+
+from .arrange import own_includes
 
 _OPTIONAL = re.compile(r"onnxruntime/(contrib_ops/|core/providers/(cpu|cuda)/([^/]+/|[^/]+\.cu$))")
 _KERNEL = re.compile(r"BuildKernelCreateInfo<.*ExecutionProvider_(\w+?)_k\w*Domain")
@@ -146,7 +148,7 @@ def read_symbols(file: Path) -> Symbols:
 
 
 def unused_sources(checkout: Path, build: Path, jobs: int) -> list[Path]:
-    includes = Includes.of_checkout(checkout)
+    includes = own_includes(checkout)
     parts = libraries(checkout, build)
     objects = {source: file for part in parts for source, file in part.objects.items()}
     compiled: dict[Path, Symbols] = {}

@@ -23,6 +23,9 @@ from gpuwheel.recipes.base import (
     Step,
 )
 from gpuwheel.recipes.pep517 import Pep517Recipe
+from gpuwheel.recipes.pruning import PRUNING
+from gpuwheel.recipes.torch.headers import PRECOMPILED
+from gpuwheel.recipes.torch.pruning import prune
 from gpuwheel.sources.spec import Source
 from gpuwheel.target.model import Arch, Target
 
@@ -77,7 +80,10 @@ DEFINES_FILE = "cmake/gpuwheel-defines.cmake"
 class Torch(Pep517Recipe):
     name = distribution = module = "torch"
     newest_known = "2.16.0"
-    features: ClassVar[Mapping[str, str]] = {name: switch.gives for name, switch in SWITCHES.items()}
+    features: ClassVar[Mapping[str, str]] = {
+        **{name: switch.gives for name, switch in SWITCHES.items()},
+        "pruning": PRUNING,
+    }
     proof = Proof("never built end to end", "2.6.0 configures and starts compiling with CUDA 12.6")
     probe = PROBES / "torch.py"
     cross_advice = "PyTorch's build runs the programs that it compiles, and has no CUDA cross build."
@@ -94,7 +100,7 @@ class Torch(Pep517Recipe):
             features.discard("mkldnn")
         if target.tegra:  # JetPack 6 does not come with it, and NVIDIA's wheel is a server build.
             features.discard("cusparselt")
-        return frozenset(features)
+        return frozenset({*features, "pruning"})
 
     def needs(self, choice: Choice) -> Needs:
         for name in _enabled(choice):
@@ -178,6 +184,8 @@ class Torch(Pep517Recipe):
             f"bdist.{platform}",
             f"lib.{platform}-cpython-{choice.python.replace('.', '')}",
         ]
+        prunes = context.checkout.fetched and {"pruning", "flash-attention"} <= choice.features
+        pruned, notes = prune(context.checkout, choice.archs) if prunes else ({}, [])
         return Build(
             steps=[
                 Step(
@@ -194,9 +202,11 @@ class Torch(Pep517Recipe):
                     if name not in forwarded
                 ),
                 **_placeholders(context.checkout, enabled),
+                **pruned,
             },
+            precompiled=PRECOMPILED,
             floors=[name for name in ("cudnn", "cusparselt", "nccl") if name in enabled],
-            notes=_notes(context.checkout),
+            notes=[*notes, *_notes(context.checkout)],
         )
 
 

@@ -7,7 +7,9 @@ from dataclasses import replace
 from packaging.version import Version
 
 from gpuwheel.recipes.base import PROBES, Build, Checkout, Choice, Context, Cost, Expect, Needs, Proof
+from gpuwheel.recipes.llama_cpp_python.pruning import without_tile_kernels
 from gpuwheel.recipes.pep517 import Pep517Recipe, cache_is_on
+from gpuwheel.recipes.pruning import PRUNING, not_pruned
 from gpuwheel.target.model import Target
 
 _OPTIONS = {"flash-attention": "GGML_CUDA_FA", "multimodal": "LLAVA_BUILD", "nccl": "GGML_CUDA_NCCL"}
@@ -23,13 +25,14 @@ class LlamaCppPython(Pep517Recipe):
         "flash-attention": "llama.cpp's flash attention kernels",
         "multimodal": "image and audio input",
         "nccl": "faster tensor parallelism across several GPUs",
+        "pruning": PRUNING,
         "simd": "AVX2 on x86-64, or dot products and fp16 on Arm, for layers left on the CPU",
     }
     proof = Proof("run on a GPU", "0.3.38 on an H100")
     probe = PROBES / "llama_cpp_python.py"
 
     def default_features(self, version: Version, target: Target) -> frozenset[str]:
-        features = {"flash-attention", "multimodal"}
+        features = {"flash-attention", "multimodal", "pruning"}
         if target.cpu not in ("x86-64-v2", "armv8-a"):
             features.add("simd")
         if len(target.gpus) > 1 and not target.tegra:
@@ -72,19 +75,24 @@ class LlamaCppPython(Pep517Recipe):
         return expects
 
     def build(self, context: Context) -> Build:
-        """llama.cpp's `common` library serves its command-line programs, which the wheel does not hold."""
         build, checkout = super().build(context), context.checkout
-        modules = [path for path in checkout.paths() if re.fullmatch(r"llama_cpp/\w+\.py", path)]
-        lists = checkout.text("CMakeLists.txt")
         if not checkout.fetched:
             return build
-        if _COMMON_ON not in lists or checkout.mentions("llama-common", *modules):
-            return replace(
-                build, notes=["This release may use llama.cpp's common library, so it is built too."]
-            )
-        return replace(
-            build, files={"CMakeLists.txt": lists.replace(_COMMON_ON, "set(LLAMA_BUILD_COMMON OFF")}
-        )
+        files, notes = _without_common(checkout)
+        if {"pruning", "flash-attention"} <= context.choice.features:
+            pruned = without_tile_kernels(checkout, context.choice.archs)
+            files |= pruned or {}
+            notes += not_pruned(["tiled attention"] if pruned is None else [])
+        return replace(build, files=files, notes=notes)
+
+
+def _without_common(checkout: Checkout) -> tuple[dict[str, str], list[str]]:
+    """llama.cpp's `common` library serves its command-line programs, which the wheel does not hold."""
+    modules = [path for path in checkout.paths() if re.fullmatch(r"llama_cpp/\w+\.py", path)]
+    lists = checkout.text("CMakeLists.txt")
+    if _COMMON_ON not in lists or checkout.mentions("llama-common", *modules):
+        return {}, ["This release may use llama.cpp's common library, so it is built too."]
+    return {"CMakeLists.txt": lists.replace(_COMMON_ON, "set(LLAMA_BUILD_COMMON OFF")}, []
 
 
 RECIPE = LlamaCppPython()

@@ -1,0 +1,79 @@
+"""Leaves out the flash attention kernels that the wheel could never launch."""
+
+import re
+from collections.abc import Sequence
+
+from gpuwheel.recipes import flash_tiles
+from gpuwheel.recipes.base import Checkout
+from gpuwheel.recipes.pruning import THROW, THROW_HEADER, able_to_run, not_pruned
+from gpuwheel.target.model import Arch
+
+ATEN = "aten/src/ATen/native/"
+ATTENTION = f"{ATEN}transformers/cuda/attention.cu"
+API = f"{ATEN}transformers/cuda/flash_attn/flash_api.cpp"
+# The kernels moved to a submodule in 2.7.
+FOLDERS = (f"{ATEN}transformers/cuda/flash_attn", "third_party/flash-attention/csrc/flash_attn/src")
+FORWARD, BACKWARD = "flash_fwd_launch_template.h", "flash_bwd_launch_template.h"
+
+_APPENDS = "BOOL_SWITCH(params.knew_ptr != nullptr, Append_KV,"
+_SPLITS = "BOOL_SWITCH(params.num_splits > 1, Split,"
+_ALWAYS = f"""{THROW_HEADER}#define GPUWHEEL_ALWAYS(VALUE, COND, NAME, ...) \\
+  [&] {{ if ((COND) != VALUE) {{ {THROW} }} \\
+        constexpr static bool NAME = VALUE; return __VA_ARGS__(); }}()
+"""
+
+
+def prune(checkout: Checkout, archs: Sequence[Arch]) -> tuple[dict[str, str], list[str]]:
+    """The files to replace, and notes for the user."""
+    # Older GPUs never call flash attention.
+    capabilities = able_to_run([arch for arch in archs if arch.major >= 8])
+    folder = next((name for name in FOLDERS if checkout.text(f"{name}/{FORWARD}")), FOLDERS[0])
+    texts = {path: checkout.text(path) for path in (f"{folder}/{FORWARD}", f"{folder}/{BACKWARD}")}
+    edited = {
+        path: flash_tiles.by_shared_memory(flash_tiles.by_generation(text, capabilities), capabilities)
+        for path, text in texts.items()
+    }
+    forward, notes = edited[f"{folder}/{FORWARD}"], not_pruned(["flash attention's key-value cache"])
+    if _APPENDS in forward and _never_appends(checkout):
+        forward, notes = _ALWAYS + forward.replace(_APPENDS, _fixed(_APPENDS, "false")), []
+        if _never_pages(checkout):
+            forward = forward.replace(_SPLITS, _fixed(_SPLITS, "true"))
+    edited[f"{folder}/{FORWARD}"] = forward
+    return {path: text for path, text in edited.items() if text != texts[path]}, notes
+
+
+def _fixed(switch: str, value: str) -> str:
+    return switch.replace("BOOL_SWITCH(", f"GPUWHEEL_ALWAYS({value}, ")
+
+
+def _callers(checkout: Checkout, function: str) -> list[str]:
+    """Of those that could call it: the library does not export it."""
+    near = (f"{ATEN}transformers/", f"{ATEN}nested/")
+    paths = (p for p in checkout.paths() if p.startswith(near) and p.endswith((".cpp", ".cu")) and p != API)
+    return [path for path in paths if "/hip/" not in path and function in checkout.text(path)]
+
+
+def _never_appends(checkout: Checkout) -> bool:
+    """Only `mha_fwd_kvcache`, the last function, gives keys to append, and nothing calls it."""
+    before, *after = checkout.text(API).split("mha_fwd_kvcache")
+    return (
+        len(after) == 1
+        and len(re.findall(r"(?m)^\}$", after[0])) == 1
+        and "knew_ptr" not in before
+        and "params = {};" in before
+        and not _callers(checkout, "mha_fwd_kvcache")
+    )
+
+
+def _never_pages(checkout: Checkout) -> bool:
+    """Then the split kernel is forced on a single split only by a block table, which no caller has."""
+    before = checkout.text(API).partition("mha_fwd_kvcache")[0]
+    attention = re.sub(r"//.*|/\*.*?\*/", "", checkout.text(ATTENTION))
+    return (
+        set(re.findall(r"\brun_mha_fwd\(params, stream(.*)\);", before)) == {"", ", paged_KV"}
+        and re.findall(r"paged_KV = (.*);", before) == ["block_table_.has_value()"]
+        and checkout.says(API, "if (params.num_splits <= 1 && !force_split_kernel) {")
+        and _callers(checkout, "mha_varlen_fwd") == [ATTENTION]
+        and attention.count("mha_varlen_fwd") == 1
+        and re.findall(r"block_table.*?[,;]", attention) == ["block_table = std::nullopt;", "block_table,"]
+    )
