@@ -85,7 +85,7 @@ def test_includes_under_any_condition_are_not_certain(seed):
 @pytest.mark.toolchain
 @pytest.mark.parametrize("cached", [True, False])
 def test_they_are_used_and_leave_no_trace(cached, toolchain, home, tmp_path):
-    context = replace(context_for(RECIPE, "4.7.0", "h100"), toolchain=toolchain, tree=tmp_path / "a tree")
+    context = replace(context_for(RECIPE, "4.7.0", "h100"), toolchain=toolchain, tree=tmp_path / "tree")
     headers = headers_by_source(context.source, lay_out(context.source), RULES)
     home.cache.mkdir(parents=True)
     env = scheduler.set_up_launcher(

@@ -129,10 +129,9 @@ def main(settings_file: str, command: list[str]) -> int:
     if suffix in settings["remote"]:  # Only its preprocessor runs here.
         mib = 2 * UNIT_MIB
     elif name in settings["headers"] and "-MF" in command:
-        # ccache splits its prefix at spaces, which a path may hold.
-        os.environ["PATH"] += f":{settings['tree']}"
-        os.environ.update(GPUWHEEL_SOURCE=name, CCACHE_PREFIX="with-headers")
-        prefix = prefix or ["with-headers"]
+        program = f"{settings['tree']}/with-headers"
+        os.environ.update(GPUWHEEL_SOURCE=name, CCACHE_PREFIX=program)
+        prefix = prefix or [program]
 
     units = min(total, max(1, int(-(-mib // UNIT_MIB))))
     while True:

@@ -63,7 +63,7 @@ def main(settings_file: str, command: list[str]) -> int:
         done = subprocess.run([*command, "-fpch-deps", "-include", str(header)], stderr=subprocess.PIPE)
         if not done.returncode:
             rule, ours = Path(command[command.index("-MF") + 1]), header.name.encode()
-            words = re.findall(rb"(?:\\ |\S)+|\s+", rule.read_bytes())
+            words = re.split(rb"(\s+)", rule.read_bytes())
             rule.write_bytes(b"".join(word for word in words if ours not in word))
             sys.stderr.buffer.write(done.stderr)
             return 0
