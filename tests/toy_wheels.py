@@ -34,7 +34,7 @@ class Toy(Pep517Recipe):
     name = module = "toyrt"
     distribution = "toyrt-gpu"
     flavours = ("toyrt", "toyrt-other")
-    features = {"fast": "a default feature"}
+    features = {"fast": "a default feature", "pruning": "on by default, and absent from stored wheels"}
     proof = Proof("never built end to end", "a toy")
     probe = Path(__file__).with_name("toy_probe.py")
     takes_models = True

@@ -99,7 +99,8 @@ class Wish:
             recipe = GenericRecipe(recipe.name, has)
         wanted = choose_features(recipe, Version(record.version), target, self.wanted.settings)
         differences = [f"--with {name}" for name in sorted(has - wanted)]
-        differences += [f"--without {name}" for name in sorted(wanted - has)]
+        # Pruning only saves time in the build, so a wheel made without it is as good.
+        differences += [f"--without {name}" for name in sorted(wanted - has - {"pruning"})]
         return f"it was built {' '.join(differences)}" if differences else ""
 
     def objection_to_code(self, verdict: Verdict, record: Record | None) -> str:
