@@ -16,6 +16,8 @@ import time
 UNIT_MIB = 128
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".S", ".s")
 SIGNS_OF_A_KILL = (b"Killed", b"signal 9", b"out of memory", b"bad_alloc", b"Cannot allocate memory")
+COLLECT_LATE = "--param=ggc-min-heapsize=1048576"
+"""gcc then collects no garbage below 1 GiB, which saves time and leaves its output the same."""
 
 
 def subject(command: list[str], tree: str) -> str:
@@ -116,13 +118,12 @@ def main(settings_file: str, command: list[str]) -> int:
         mib *= 1 + min(os.stat(settings["pressure"]).st_size, 6) / 2  # noqa: PTH116
     suffix = name[name.rfind(".") :]
     prefix = settings["prefixes"].get(suffix, [])
-    if (
-        settings["seeds"]
-        and command[0].endswith("/nvcc")
-        and suffix in SOURCE_SUFFIXES
-        and suffix not in settings["remote"]
-    ):
-        command = [*command, seed(command, settings["tree"])]
+    if suffix in SOURCE_SUFFIXES and suffix not in settings["remote"]:
+        if command[0].endswith(("/gcc", "/g++")):
+            command = [*command, COLLECT_LATE]
+        elif command[0].endswith("/nvcc"):
+            seeds = [seed(command, settings["tree"])] if settings["seeds"] else []
+            command = [*command, f"-Xcompiler={COLLECT_LATE}", *seeds]
     precompiles = settings["shared_base"] and ("c++-header" in command or "c-header" in command)
     if settings["shared_base"]:
         command, prefix = for_any_home(command), [] if precompiles else prefix
