@@ -1,10 +1,10 @@
 """Estimates a build's time on more cores, from its Ninja graph and its compiles' measured CPU times.
 
-    python benchmarks/scaling.py BUILD_FOLDER JOURNAL...
+    python benchmarks/scaling.py ROW
 
-BUILD_FOLDER holds build.ninja, inside one of gpuwheel's trees, and each JOURNAL is a compiles.tsv. A compile
-that no journal has is given the mean of the measured ones nearest to it in the source tree. Steps other than
-compiles and links count as instant, and memory is taken to be ample.
+GPUWHEEL_HOME must hold gpuwheel's build for that row of `versus.py`, whose table gives the times. Untimed files
+take those of their kind's sample, in turn. Links take their time from this home's journals, if they have run.
+Other steps count as instant, and memory is taken to be ample.
 """
 
 import heapq
@@ -12,10 +12,18 @@ import os
 import re
 import sys
 from collections import defaultdict
-from pathlib import Path, PurePosixPath
-from statistics import mean
+from collections.abc import Sequence
+from functools import cache
+from itertools import cycle, takewhile
+from pathlib import Path
 
-from gpuwheel.build.history import read_journal
+import estimate
+from baselines import ROWS
+
+from gpuwheel.build.history import JOURNAL_NAME, read_journal
+from gpuwheel.build.resolve import fetch_sources, resolve
+from gpuwheel.plan.job import plan_jobs
+from gpuwheel.session import Session
 from gpuwheel.units import duration
 
 CORES = (2, 16, 64, 256)
@@ -26,18 +34,19 @@ def names(text: str) -> list[str]:
     return [re.sub(r"\$(.)", r"\1", word) for word in re.findall(r"(?:[^\s$|]|\$.)+", text)]
 
 
-def neighbourhoods(name: str) -> list[tuple[str, str]]:
-    path = PurePosixPath(name)
-    return [(str(folder), path.suffix) for folder in path.parents]
+def our_seconds(lines: list[estimate.Line]) -> dict[str, float]:
+    seconds = {}
+    for kind in {line.kind for line in lines}:
+        members = [line for line in lines if line.kind == kind]
+        sample = cycle([line.ours for line in takewhile(lambda line: line.ours, members)])
+        seconds |= {line.file: estimate.seconds(line.ours or next(sample)) for line in members}
+    return seconds
 
 
-def graph(folder: Path, measured: dict[str, float]) -> tuple[list[float], list[set[int]], int]:
-    """Each needed edge's seconds and prerequisites, and how many compiles had to be estimated."""
-    tree = next(parent for parent in folder.parents if (parent / "launch").exists())
-    near = defaultdict(list)
-    for name, seconds in measured.items():
-        for key in neighbourhoods(name):
-            near[key].append(seconds)
+def graph(
+    tree: Path, folder: Path, seconds: dict[str, float]
+) -> tuple[list[float], list[int], list[set[int]]]:
+    """For each needed edge: its seconds, the weight that Ninja gives it, and its prerequisites."""
     edges = [
         (names(out), rule, names(rest))
         for out, rule, rest in EDGE.findall((folder / "build.ninja").read_text())
@@ -50,45 +59,55 @@ def graph(folder: Path, measured: dict[str, float]) -> tuple[list[float], list[s
         seen |= fresh
     needed.sort()
     position = {index: place for place, index in enumerate(needed)}
-    costs, estimated = [], 0
+    costs, weights = [], []
     for outputs, rule, inputs in (edges[index] for index in needed):
         name = os.path.relpath(folder / inputs[0], tree) if "_COMPILER_" in rule else outputs[0]
-        if "_COMPILER_" in rule and name not in measured:
-            estimated += 1
-            costs.append(next((mean(near[key]) for key in neighbourhoods(name) if key in near), 0.0))
-        else:
-            costs.append(measured.get(name, 0.0))
-    return costs, [{position[maker[n]] for n in edges[i][2] if n in maker} for i in needed], estimated
+        costs.append(seconds.get(name, 0.0))
+        weights.append(int(rule != "phony"))
+    return costs, weights, [{position[maker[n]] for n in edges[i][2] if n in maker} for i in needed]
 
 
-def wall_time(costs: list[float], prerequisites: list[set[int]], cores: int) -> float:
-    """Starts whatever is ready, in the order of the build file."""
+def wall_time(
+    costs: list[float], weights: Sequence[float], prerequisites: list[set[int]], cores: int
+) -> float:
+    """As Ninja does from 1.12, starts the ready edge with the heaviest path to the end, or else the first."""
     waiting, dependents = [len(before) for before in prerequisites], defaultdict(list)
     for index, before in enumerate(prerequisites):
         for earlier in before:
             dependents[earlier].append(index)
-    ready, running, now = [index for index, count in enumerate(waiting) if not count], [], 0.0
+
+    @cache
+    def path(index: int) -> float:
+        return weights[index] + max(map(path, dependents[index]), default=0)
+
+    ready = sorted((-path(index), index) for index, count in enumerate(waiting) if not count)
+    running, now = [], 0.0
     while ready or running:
         while ready and len(running) < cores:
-            index = heapq.heappop(ready)
+            _, index = heapq.heappop(ready)
             heapq.heappush(running, (now + costs[index], index))
         now, ended = heapq.heappop(running)
         for index in dependents[ended]:
             waiting[index] -= 1
             if not waiting[index]:
-                heapq.heappush(ready, index)
+                heapq.heappush(ready, (-path(index), index))
     return now
 
 
-def main(folder: Path, journals: list[Path]) -> None:
-    measured = {c.name: c.seconds for path in journals for c in read_journal(path) if c.result == "compiled"}
-    costs, prerequisites, estimated = graph(folder.resolve(), measured)
-    print(
-        f"{duration(sum(costs))} of CPU time; longest step {duration(max(costs))}; {estimated} compiles estimated"
-    )
+def main(name: str) -> None:
+    with Session() as session:
+        [job] = plan_jobs(session, ROWS[name].request)
+        tree = resolve(session, fetch_sources(session, job), {}).context.tree
+        entries = [e for path in session.home.builds.glob(f"*/{JOURNAL_NAME}") for e in read_journal(path)]
+    seconds = {entry.name: entry.seconds for entry in entries if ".so" in entry.name}
+    seconds |= our_seconds(estimate.read(estimate.TIMES / f"{name}.tsv"))
+    costs, weights, prerequisites = graph(tree, tree / ROWS[name].folder, seconds)
+    print(f"{duration(sum(costs))} of CPU time; longest step {duration(max(costs))}")
+    print("cores  minutes  if the longest started first")
     for cores in CORES:
-        print(f"{cores:4} cores  {wall_time(costs, prerequisites, cores) / 60:6.1f} min")
+        usual, best = (wall_time(costs, order, prerequisites, cores) / 60 for order in (weights, costs))
+        print(f"{cores:5} {usual:8.1f} {best:8.1f}")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), [Path(name) for name in sys.argv[2:]])
+    main(sys.argv[1]) if len(sys.argv) == 2 and sys.argv[1] in ROWS else sys.exit(__doc__)

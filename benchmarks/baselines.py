@@ -1,0 +1,139 @@
+"""The builds that gpuwheel is measured against. Each gets the same source and toolchain as gpuwheel's."""
+
+import shlex
+import subprocess
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from gpuwheel import files
+from gpuwheel.build.resolve import Resolved, pack_archives
+from gpuwheel.plan.config import read_config
+from gpuwheel.plan.request import Request
+from gpuwheel.recipes.onnxruntime.dependencies import LIST, local_list
+from gpuwheel.session import Session
+from gpuwheel.sources.fetch import fetch, packed
+from gpuwheel.sources.spec import Source
+from gpuwheel.sources.tree import lay_out
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: list[str | Path]
+    env: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Files that are alike, for sampling. The first kind whose pattern matches a path has it."""
+
+    name: str
+    pattern: str
+    sample: int
+    same: bool = False
+    """Both builds compile the same text to the same code, so gpuwheel's time serves for both."""
+    pruned: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    request: Request
+    prepare: Callable[[Session, Resolved, Path], Command]
+    """Lays the source out in a tree, and returns the command that builds it there."""
+    folder: str
+    """Where that command runs Ninja, in the tree."""
+    kinds: tuple[Kind, ...]
+
+
+def onnxruntime_guide(session: Session, resolved: Resolved, tree: Path) -> Command:
+    """The DGX Spark guide's `build.sh`, which only starts `build.py`."""
+    context, source = resolved.context, resolved.sources.tree
+    subprocess.run([EXAMPLES / "fetch-debian-source.sh", tree, "trixie/googletest"], check=True)
+    tests = fetch(session, Source(archive=str(next(tree.glob("googletest_*.orig.*")))), python="3.12", fix="")
+    archives = pack_archives(session, resolved.sources) | {"googletest": packed(session, "googletest", tests)}
+    lay_out(source, tree / "src", {LIST: local_list(source, archives)})
+    guide = "--config Release --update --build --parallel --build_wheel --use_cuda --skip_tests"
+    needed_here = "--allow_running_as_root --skip_submodule_sync --compile_no_warning_as_error"
+    cuda = context.toolchain.cuda
+    argv: list[str | Path] = [context.python, "tools/ci_build/build.py", "--build_dir", tree / "build"]
+    argv += [*guide.split(), *needed_here.split(), "--cuda_home", cuda, "--cudnn_home", cuda]
+    argv += ["--cmake_generator", "Ninja", "--cmake_extra_defines"]
+    argv += [f"CMAKE_CUDA_ARCHITECTURES={context.choice.archs[0]}", "CUDNN_FRONTEND_BUILD_TESTS=OFF"]
+    return Command([*argv, "FETCHCONTENT_TRY_FIND_PACKAGE_MODE=NEVER"], {})
+
+
+def documented(defines: str, session: Session, resolved: Resolved, tree: Path) -> Command:
+    """What `pip install` runs for an sdist, given the project's documented CMake options."""
+    lay_out(resolved.sources.tree, tree / "src", {})
+    (tree / "build/CMakeCache.txt").unlink(missing_ok=True)
+    argv = ["-Im", "build", "--wheel", "--no-isolation", "--skip-dependency-check", "--outdir", tree / "dist"]
+    options = shlex.join(f"-D{define}" for define in defines.split())
+    env = {"CMAKE_ARGS": options, "SKBUILD_BUILD_DIR": str(tree / "build")}
+    return Command([resolved.context.python, *argv], env)
+
+
+def pytorch_guide(session: Session, resolved: Resolved, tree: Path) -> Command:
+    """The Jetson guide's switches, with the paths that the recipe gives PyTorch's build."""
+    choice = resolved.context.choice
+    features = choice.features - {"distributed", "profiler", "pruning"}
+    choice = replace(choice, features=features, defines={**choice.defines, **AS_UPSTREAM})
+    build = resolved.sources.job.recipe.build(replace(resolved.context, choice=choice, tree=tree))
+    lay_out(resolved.sources.tree, tree / "src", build.files)
+    files.remove(tree / "src/build/CMakeCache.txt")
+    return Command(list(build.steps[-1].argv), build.steps[-1].env)
+
+
+def example(name: str, target: str) -> Request:
+    return msgspec.structs.replace(read_config(EXAMPLES / name / "gpuwheel.toml"), target=(target,))
+
+
+AS_UPSTREAM = {"XNNPACK_BUILD_ALL_MICROKERNELS": "ON"}
+ORT = (
+    Kind("flash attention, split", r"/flash_fwd_split.*\.cu$", 2, pruned=True),
+    Kind("other attention and experts", r"/(flash_fwd_|lean_fwd_|fmha_sm[57]|moe_gemm_kernels).*\.cu$", 4, pruned=True),
+    Kind("tests", r"/test/|googletest", 10),
+    Kind("other CUDA", r"\.cu$", 8),
+    Kind("dependencies", r"/_deps/", 10),
+    Kind("host", r"", 20),
+)  # fmt: skip
+LIGHTGBM = (Kind("CUDA", r"\.cu$", 5), Kind("host", r"", 0, same=True))
+LLAMA = (
+    Kind("tiled attention", r"/fattn-tile.*\.cu$", 2, pruned=True),
+    Kind("other attention, and quantized products", r"/(fattn-mma|mmq-instance).*\.cu$", 3),
+    Kind("other CUDA", r"\.cu$", 4),
+    Kind("command-line support", r"/llama.cpp/(common|vendor/cpp-httplib)/|/common/build-info", 6),
+    Kind("host", r"", 0, same=True),
+)
+PYTORCH = (
+    Kind("flash attention, split", r"/flash_fwd_split.*\.cu$", 2, pruned=True),
+    Kind("flash attention, other", r"/flash_[fb]wd_.*\.cu$", 3, pruned=True),
+    Kind("memory-efficient attention", r"/mem_eff_attention/.*\.cu$", 3, same=True),
+    Kind("other CUDA", r"\.cu$", 14, same=True),
+    Kind("XNNPACK", r"/XNNPACK/", 30),
+    Kind("other dependencies", r"/third_party/|/qnnpack/|^src/c10/", 20, same=True),
+    Kind("CPU kernels", r"\.cpp\.\w+\.cpp$", 10),
+    Kind("generated", r"^src/build/|/generated/", 5),
+    Kind("ATen", r"^src/aten/", 12),
+    Kind("the rest of libtorch, and Python", r"", 16),
+)
+_LIGHTGBM = Request(build=("lightgbm==4.7.0",), target=("h100",))
+_LLAMA = Request(build=("llama-cpp-python==0.3.38",), target=("h100",))
+_USE_CUDA = "USE_CUDA=ON BUILD_WITH_SHARED_NCCL=ON"
+_ONE = "CMAKE_CUDA_ARCHITECTURES=90-real"
+ROWS = {
+    **{
+        f"onnxruntime-{gpu}": Row(example("onnxruntime-debian", gpu), onnxruntime_guide, "build/Release", ORT)
+        for gpu in ("h100", "rtx-5090")
+    },
+    "lightgbm": Row(_LIGHTGBM, partial(documented, _USE_CUDA), "build", LIGHTGBM),
+    "lightgbm-one-arch": Row(_LIGHTGBM, partial(documented, f"{_USE_CUDA} {_ONE}"), "build", LIGHTGBM),
+    # Upstream's list of architectures. Its default, `native`, is the next row where a GPU is present.
+    "llama-cpp-python": Row(_LLAMA, partial(documented, "GGML_CUDA=on GGML_NATIVE=OFF"), "build", LLAMA),
+    "llama-cpp-python-one-arch": Row(_LLAMA, partial(documented, f"GGML_CUDA=on {_ONE}"), "build", LLAMA),
+    "pytorch": Row(example("pytorch-debian", "h100"), pytorch_guide, "src/build", PYTORCH),
+}  # fmt: skip
