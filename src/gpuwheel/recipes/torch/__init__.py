@@ -111,9 +111,10 @@ class Torch(Pep517Recipe):
         return Needs(cuda=(*LIBRARIES, *components), tools=("openblas * openmp*",))
 
     def cost(self, choice: Choice) -> Cost:
-        # Estimated from 77 of the 6,648 files of 2.6.0, where flash attention is 24% of the work.
-        minutes = 720 if "flash-attention" in choice.features else 550
-        heavy = {r"flash[-_]att": 3300, r"\.cu$": 2500, r"/(Register\w+|python_\w+|\w+Type_\d+)\.cpp$": 2500}
+        # Estimated from the sample of 2.6.0 in benchmarks/times/pytorch.tsv.
+        minutes = 280 if "flash-attention" in choice.features else 245
+        large = r"/(Register\w+|python_\w+|\w+Type_\d+|Conv_v8|init)\.cpp$"
+        heavy = {r"flash[-_]att": 3500, r"\.cu$": 2600, large: 2500}
         return Cost(cpu_minutes=minutes, disk_gib=20, job_mib=1500, heavy=heavy)
 
     def source(self, version: Version) -> Source:
