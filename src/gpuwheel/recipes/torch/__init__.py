@@ -84,7 +84,7 @@ class Torch(Pep517Recipe):
         **{name: switch.gives for name, switch in SWITCHES.items()},
         "pruning": PRUNING,
     }
-    proof = Proof("never built end to end", "2.6.0 configures and starts compiling with CUDA 12.6")
+    proof = Proof("never built end to end", "2.6.0 configures with CUDA 12.6, and samples of it compile")
     probe = PROBES / "torch.py"
     cross_advice = "PyTorch's build runs the programs that it compiles, and has no CUDA cross build."
 
