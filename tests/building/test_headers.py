@@ -36,7 +36,6 @@ HEADERS = {
 REPORT = '\n#include <cstdio>\nstatic int shown = std::printf("NAME %d %s\\n", value, base);\n'
 LISTS = """cmake_minimum_required(VERSION 3.28)
 project(p CXX)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 file(GLOB sources lib/*.cpp)
 add_executable(p main.cpp ${sources})
 target_include_directories(p PRIVATE include)

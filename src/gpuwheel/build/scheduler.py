@@ -57,7 +57,8 @@ def set_up_launcher(
     files.write(tree / "launcher.settings", marshal.dumps(settings))
     _install_script("launcher.py", tree / "launch")
     _install_script("with_headers.py", tree / "with-headers")
-    return {
+    listing = {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON"} if headers else {}  # for with_headers.py
+    return listing | {
         f"CMAKE_{language}_{role}_LAUNCHER": str(tree / "launch")
         for language in ("C", "CXX", "CUDA")
         for role in ("COMPILER", "LINKER")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from packaging.version import Version
 
 from gpuwheel.errors import Impossible
-from gpuwheel.recipes.base import PROBES, Choice, Context, Cost, Expect, Limits, Needs, Proof
+from gpuwheel.recipes.base import PROBES, Choice, Context, Cost, Expect, Limits, Needs, Precompiled, Proof
 from gpuwheel.recipes.pep517 import Pep517Recipe, cache_is_on
 
 FIRST_SUPPORTED = Version("4.7.0")
@@ -16,6 +16,9 @@ class LightGBM(Pep517Recipe):
     newest_known = "4.7.0"
     proof = Proof("run on a GPU", "4.7.0 on an H100")
     probe = PROBES / "lightgbm.py"
+    precompiled = Precompiled(
+        roots=("include",), sources=("src/",), sets=(("LightGBM/dataset.h",), ("LightGBM/utils/common.h",))
+    )
 
     def limits(self, version: Version) -> Limits:
         if version < FIRST_SUPPORTED:

@@ -86,6 +86,7 @@ class Torch(Pep517Recipe):
     }
     proof = Proof("never built end to end", "2.6.0 configures with CUDA 12.6, and samples of it compile")
     probe = PROBES / "torch.py"
+    precompiled = PRECOMPILED
     cross_advice = "PyTorch's build runs the programs that it compiles, and has no CUDA cross build."
 
     def limits(self, version: Version) -> Limits:
@@ -205,7 +206,7 @@ class Torch(Pep517Recipe):
                 **_placeholders(context.checkout, enabled),
                 **pruned,
             },
-            precompiled=PRECOMPILED,
+            precompiled=self.precompiled,
             floors=[name for name in ("cudnn", "cusparselt", "nccl") if name in enabled],
             notes=[*notes, *_notes(context.checkout)],
         )
