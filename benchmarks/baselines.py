@@ -56,7 +56,10 @@ def onnxruntime_guide(session: Session, resolved: Resolved, tree: Path) -> Comma
     subprocess.run([EXAMPLES / "fetch-debian-source.sh", tree, "trixie/googletest"], check=True)
     tests = fetch(session, Source(archive=str(next(tree.glob("googletest_*.orig.*")))), python="3.12", fix="")
     archives = pack_archives(session, resolved.sources) | {"googletest": packed(session, "googletest", tests)}
-    lay_out(source, tree / "src", {LIST: local_list(source, archives)})
+    # Debian strips the tests' models, and the build stops if it has none to copy.
+    models = "onnxruntime/test/python/transformers/test_data/models"
+    stand_ins = {f"{models}/{folder}empty.onnx": "" for folder in ("", "whisper/", "conformer/")}
+    lay_out(source, tree / "src", {LIST: local_list(source, archives), **stand_ins})
     guide = "--config Release --update --build --parallel --build_wheel --use_cuda --skip_tests"
     needed_here = "--allow_running_as_root --skip_submodule_sync --compile_no_warning_as_error"
     cuda = context.toolchain.cuda
@@ -101,7 +104,7 @@ ORT = (
     Kind("dependencies", r"/_deps/", 10),
     Kind("host", r"", 20),
 )  # fmt: skip
-LIGHTGBM = (Kind("CUDA", r"\.cu$", 5), Kind("host", r"", 0, same=True))
+LIGHTGBM = (Kind("CUDA", r"\.cu$", 5), Kind("host", r"", 10))
 LLAMA = (
     Kind("tiled attention", r"/fattn-tile.*\.cu$", 2, pruned=True),
     Kind("other attention, and quantized products", r"/(fattn-mma|mmq-instance).*\.cu$", 3),
@@ -109,6 +112,7 @@ LLAMA = (
     Kind("command-line support", r"/llama.cpp/(common|vendor/cpp-httplib)/|/common/build-info", 6),
     Kind("host", r"", 0, same=True),
 )
+LLAMA_ONE_ARCH = tuple(replace(kind, same=True) if kind.name.startswith("other") else kind for kind in LLAMA)
 PYTORCH = (
     Kind("flash attention, split", r"/flash_fwd_split.*\.cu$", 2, pruned=True),
     Kind("flash attention, other", r"/flash_[fb]wd_.*\.cu$", 3, pruned=True),
@@ -134,6 +138,6 @@ ROWS = {
     "lightgbm-one-arch": Row(_LIGHTGBM, partial(documented, f"{_USE_CUDA} {_ONE}"), "build", LIGHTGBM),
     # Upstream's list of architectures. Its default, `native`, is the next row where a GPU is present.
     "llama-cpp-python": Row(_LLAMA, partial(documented, "GGML_CUDA=on GGML_NATIVE=OFF"), "build", LLAMA),
-    "llama-cpp-python-one-arch": Row(_LLAMA, partial(documented, f"GGML_CUDA=on {_ONE}"), "build", LLAMA),
+    "llama-cpp-python-one-arch": Row(_LLAMA, partial(documented, f"GGML_CUDA=on {_ONE}"), "build", LLAMA_ONE_ARCH),
     "pytorch": Row(example("pytorch-debian", "h100"), pytorch_guide, "src/build", PYTORCH),
 }  # fmt: skip

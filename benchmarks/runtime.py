@@ -20,7 +20,7 @@ from types import SimpleNamespace
 from typing import Any
 
 PROBE = Path(__file__).resolve().parents[1] / "src/gpuwheel/envs/probes/onnxruntime.py"
-ROUNDS, SECONDS = 7, 0.3
+ROUNDS, SECONDS = 11, 0.3
 
 
 def workloads(probe: Any, gpu: bool) -> Iterator[tuple[str, bytes, dict[str, Any]]]:
@@ -60,9 +60,10 @@ def workloads(probe: Any, gpu: bool) -> Iterator[tuple[str, bytes, dict[str, Any
 
 def one_round(gpu: bool, models: list[str]) -> dict[str, float]:
     probe = SimpleNamespace(**runpy.run_path(str(PROBE)))
-    medians = {}
+    one_thread, medians = probe.ort.SessionOptions(), {}
+    one_thread.intra_op_num_threads = 1  # With more, runs of one wheel differ by a third.
     for name, model, inputs in [*workloads(probe, gpu), *((Path(path).name, path, None) for path in models)]:
-        session = probe.on_gpu(model) if gpu else probe.on_cpu(model)
+        session = probe.on_gpu(model) if gpu else probe.ort.InferenceSession(model, one_thread, [probe.CPU])
         binding, device = session.io_binding(), "cuda" if gpu else "cpu"
         for key, array in (inputs or probe.made_up_inputs(session)).items():
             binding.bind_cpu_input(key, array)  # Copied to the device here, once.
@@ -83,6 +84,9 @@ def main(device: str, baseline: str, ours: str, *models: str) -> None:
         argv = [sys.executable, __file__, "round", device, *models]
         return dict(json.loads(subprocess.check_output(argv, env=os.environ | {"PYTHONPATH": folder})))
 
+    for folder in (baseline, ours):
+        if not Path(folder, "onnxruntime/__init__.py").exists():
+            sys.exit(f"{folder} holds no onnxruntime, so an installed one would be timed in its place.")
     rounds = [(run(baseline), run(ours)) for _ in range(ROUNDS)]
     print(f"{device + ', ms':28} baseline  gpuwheel  gpuwheel's share of the time")
     for name in rounds[0][0]:
