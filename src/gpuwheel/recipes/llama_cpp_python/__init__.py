@@ -43,7 +43,7 @@ class LlamaCppPython(Pep517Recipe):
         return Needs(cuda=("cublas", "nvml", *({"nccl"} & choice.features)))
 
     def cost(self, choice: Choice) -> Cost:
-        return Cost(cpu_minutes=38, disk_gib=2)
+        return Cost(cpu_minutes=35, disk_gib=2)
 
     def version_of(self, checkout: Checkout) -> Version | None:
         match = re.search(r'__version__ = "([0-9.]+)"', checkout.text("llama_cpp/__init__.py"))
