@@ -47,7 +47,11 @@ def test_a_file_as_people_save_it_means_the_same(tmp_path):
 def test_flags_override_the_file_and_features_add_up(cli, tmp_path):
     config(tmp_path, CLEAN)
     [build] = json.loads(cli("plan", "--json", "--python", "3.13", "--without", "SIMD").stdout)["builds"]
-    assert (build["version"], build["python"], build["features"]) == ("0.3.38", "3.13", ["flash-attention"])
+    assert (build["version"], build["python"], build["features"]) == (
+        "0.3.38",
+        "3.13",
+        ["flash-attention", "pruning"],
+    )
     assert "-DGGML_CUDA_GRAPHS=OFF" in build["steps"][0]["env"]["CMAKE_ARGS"]
 
 
