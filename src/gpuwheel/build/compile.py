@@ -60,8 +60,8 @@ def compile_wheel(session: Session, resolved: Resolved, reports: Path) -> tuple[
     if workers and not request.jobs:
         context = replace(context, jobs=context.jobs + workers.cores)
     cached = request.compiler_cache == "on"
-    paths = resolved.sources.tree.paths()
-    headers = headers_by_source(context.source, paths, build.precompiled) if build.precompiled else {}
+    paths, rules = resolved.sources.tree.paths(), job.recipe.precompiled
+    headers = headers_by_source(context.source, paths, rules) if rules else {}
     launching = scheduler.set_up_launcher(
         home, context, journal, sizes, cost.job_mib, cached=cached, headers=headers, workers=workers
     )

@@ -23,10 +23,11 @@ NAMING = ("-o", "-MT", "-MF")
 
 
 def shared_flags(command: list[str], source: str) -> list[str]:
+    file_name = Path(source).name
     return [
         word
         for before, word in zip(["", *command], command, strict=False)
-        if before not in NAMING and word not in (*NAMING, "-c") and not word.endswith(Path(source).name)
+        if before not in NAMING and word not in (*NAMING, "-c") and not word.endswith(file_name)
     ]
 
 

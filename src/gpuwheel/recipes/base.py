@@ -255,7 +255,6 @@ class Build:
     """Components, such as `cudnn`, that the wheel refuses when they are older than it was compiled with."""
     requires: Sequence[str] = ()
     """Requirements to add to the wheel's metadata."""
-    precompiled: Precompiled | None = None
 
 
 @dataclass(frozen=True)
@@ -296,6 +295,7 @@ class Recipe(ABC):
     engine: Literal["cmake", "bazel"] = "cmake"
     """Bazel is given `Context.remote` by its recipe. For CMake, gpuwheel's launcher sees to it."""
     takes_models: bool = False
+    precompiled: Precompiled | None = None
     cross_advice: str = ""
     """If set, the recipe cannot cross-compile, and this says why."""
 

@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from gpuwheel.errors import BadInput
-from gpuwheel.recipes.base import Build, Checkout, Choice, Context, Expect, Precompiled, Recipe, Step
+from gpuwheel.recipes.base import Build, Checkout, Choice, Context, Expect, Recipe, Step
 
 _BUILD_FLAGS = ("--wheel", "--no-isolation", "--skip-dependency-check")
 _FROM_TOOLCHAIN = ("cmake", "ninja")
@@ -35,8 +35,6 @@ def cmake_architectures(choice: Choice) -> str:
 
 class Pep517Recipe(Recipe):
     """Runs the project's own backend. Subclasses add defines, variables and checks."""
-
-    precompiled: Precompiled | None = None
 
     def defines(self, context: Context) -> Mapping[str, str]:
         return {}
@@ -90,7 +88,7 @@ class Pep517Recipe(Recipe):
             },
             expects=self.expects(context),
         )
-        return Build([step], context.dist / "*.whl", precompiled=self.precompiled)
+        return Build([step], context.dist / "*.whl")
 
 
 def cache_is_on(context: Context, feature: str, option: str) -> Expect:

@@ -206,7 +206,6 @@ class Torch(Pep517Recipe):
                 **_placeholders(context.checkout, enabled),
                 **pruned,
             },
-            precompiled=self.precompiled,
             floors=[name for name in ("cudnn", "cusparselt", "nccl") if name in enabled],
             notes=[*notes, *_notes(context.checkout)],
         )
