@@ -324,6 +324,14 @@ def test_symbols(symbol, expected, ours):
     assert (scopes(symbol), is_ours(symbol)) == (expected, ours)
 
 
+def test_a_pasted_name_that_ends_in_a_number_does_not_compile_the_whole_folder(tmp_path):
+    texts = {"caller.cc": '#include "ops.h"', "ops.cu": "", "topk.cu": "", "ops.h": "OPERATOR(Pow_7)"}
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    caller, ops, topk, _ = (tmp_path / name for name in texts)
+    assert next_to_compile({"void ort::Impl_Pow_7<int>(int)": caller}, [ops, topk], Includes([])) == {ops}
+
+
 def test_a_symbol_that_no_text_gives_away_is_looked_for_everywhere(tmp_path):
     texts = {
         "caller.cc": "",

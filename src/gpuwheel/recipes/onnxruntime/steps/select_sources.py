@@ -97,8 +97,9 @@ def guesses(symbol: str, wanted_by: Path, includes: Includes) -> Iterator[Callab
     yield lambda path: path.with_suffix("") in stems and defines(path)
     yield defines
     yield lambda path: any(map(defines, includes.direct(path)))
-    # Macros paste names together, as in Impl_##Add, so try the sources of headers that hold the last part.
-    part = re.compile(rf"\b{re.escape(name.rpartition('_')[2])}\b")
+    # Macros paste names together, as in Impl_##Pow_7, so try the sources of headers that hold an ending.
+    endings = [name, *re.findall(r"_(?=([A-Za-z]\w*))", name)]
+    part = re.compile(rf"\b({'|'.join(map(re.escape, endings))})\b")
     declared = {header.with_suffix("") for header in includes.reached(wanted_by) if part.search(code(header))}
     yield lambda path: path.with_suffix("") in declared
     yield holds(rf"\b{re.escape(word)}\b")
