@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from gpuwheel.build import launcher
-from gpuwheel.build.history import JOURNAL_NAME, Past, read_journal
+from gpuwheel.build.history import JOURNAL_NAME, read_journal
 from gpuwheel.build.preflight import check_memory
 from gpuwheel.build.scheduler import expected_sizes
 from gpuwheel.errors import Impossible
-from gpuwheel.recipes.base import Cost
+from gpuwheel.recipes.base import Cost, Spent
 
 CAP_MIB = 800
 # gcc needs about 500 MiB for these tokens.
@@ -110,7 +110,7 @@ def test_jobs_are_admitted_by_size(tmp_path):
 def test_this_machines_history_outranks_the_recipes_guess():
     cost = Cost(heavy={"flash": 3500, r"\.cu$": 1500})
     sizes = expected_sizes(
-        ["src/flash.cu", "src/flash2.cu", "src/a.cu", "src/b.cc"], cost, {"src/flash2.cu": Past(9, 1000)}
+        ["src/flash.cu", "src/flash2.cu", "src/a.cu", "src/b.cc"], cost, {"src/flash2.cu": Spent(9, 1000)}
     )
     assert sizes == {"src/flash.cu": 3500, "src/flash2.cu": 1150, "src/a.cu": 1500}
 

@@ -1,6 +1,7 @@
 """Takes one resolved build through its steps, in a tree that is kept so that it can resume."""
 
 import os
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from gpuwheel.target.detect import THIS_MACHINE, gpu_problem
 from gpuwheel.toolchain.prove import prove
 
 LOG_NAME = "build.log"
+COLD = "cold"
+"""Holds the time at which a tree was new, until a build in it has compiled everything."""
 
 
 def compile_wheel(session: Session, resolved: Resolved, reports: Path) -> tuple[Build, Path]:
@@ -51,7 +54,7 @@ def compile_wheel(session: Session, resolved: Resolved, reports: Path) -> tuple[
     build = job.recipe.build(context)
     for note in build.notes:
         session.reporter.note(note)
-    cold = _prepare_tree(session, resolved, context, build)
+    _prepare_tree(session, resolved, context, build)
     journal, past = reports / history.JOURNAL_NAME, history.past_compiles(home, job)
     sizes = scheduler.expected_sizes([f"src/{path}" for path in resolved.sources.tree.files], cost, past)
     workers = None
@@ -67,11 +70,11 @@ def compile_wheel(session: Session, resolved: Resolved, reports: Path) -> tuple[
     )
     launching |= scheduler.ccache_settings(home, context) | dict(workers.env if workers else {})
 
-    if cold:
-        files.write(reports / "cold", "")
-    cold = (reports / "cold").exists()
-    known = past if history.is_complete(home, job) else {}
-    eta = Eta(journal, known, cost.cpu_minutes * 60 * len(job.choice.archs) * cold, budget.jobs)
+    cold = (context.tree / COLD).exists()
+    since = float((context.tree / COLD).read_text()) if cold else time.time()
+    known = past if history.is_complete(home, job) else cost.files
+    total = cost.seconds(len(job.choice.archs)) * cold
+    eta = Eta(journal, history.compiles_in(home, context.tree, since), known, total, budget.jobs)
     runner = Runner(session, reports / LOG_NAME, Redactor(user), eta)
     session.reporter.note(f"{context.jobs} jobs in {budget.memory_mib / 1024:.1f} GiB. Log: {runner.log}")
     finished = False
@@ -95,8 +98,9 @@ def compile_wheel(session: Session, resolved: Resolved, reports: Path) -> tuple[
                     session.reporter.note(f"Out of memory. Going on with {context.jobs} at a time.")
         finished = True
         files.remove(context.tree / "tmp")  # Precompiled headers take gigabytes.
+        files.remove(context.tree / COLD)
     finally:
-        compiles = history.read_journal(journal)
+        compiles = history.compiles_in(home, context.tree, since)
         uncached = sum(entry.result in ("cached", "remote") for entry in compiles) * 10 < len(compiles)
         history.remember(home, job, compiles, complete=finished and cold and uncached)
     if confirmed := dict.fromkeys(expect.feature for step in build.steps for expect in step.expects):
@@ -104,13 +108,14 @@ def compile_wheel(session: Session, resolved: Resolved, reports: Path) -> tuple[
     return build, _the_wheel(build, runner.log)
 
 
-def _prepare_tree(session: Session, resolved: Resolved, context: Context, build: Build) -> bool:
-    """Returns whether the tree is new."""
+def _prepare_tree(session: Session, resolved: Resolved, context: Context, build: Build) -> None:
     session.reporter.stage("Laying out the source")
     tree, stamp = context.tree, context.tree / "configuration"
     new = not stamp.exists()
     for unfinished in (context.source, context.build) if new else ():
         files.remove(unfinished)
+    if new:
+        files.write(tree / COLD, str(int(time.time())))
     lay_out(resolved.sources.tree, context.source, build.files)
     for path in walk(context.source) if new else ():  # Later, a changed file must be newer than its object.
         os.utime(path, (files.FIXED_TIME, files.FIXED_TIME), follow_symlinks=False)
@@ -135,7 +140,6 @@ def _prepare_tree(session: Session, resolved: Resolved, context: Context, build:
             for cache in tree.glob(f"{pattern}/CMakeCache.txt"):
                 cache.unlink()
         files.write(stamp, resolved.configuration + text)
-    return new
 
 
 def _matches(pattern: Path) -> list[Path]:

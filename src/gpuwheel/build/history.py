@@ -9,6 +9,7 @@ import msgspec
 from gpuwheel import files
 from gpuwheel.home import Home
 from gpuwheel.plan.job import Job
+from gpuwheel.recipes.base import Spent
 
 JOURNAL_NAME = "compiles.tsv"
 
@@ -27,14 +28,9 @@ class Compile:
     name: str
 
 
-class Past(msgspec.Struct, frozen=True, array_like=True):
-    seconds: float
-    mib: int
-
-
 class _History(msgspec.Struct):
     complete: bool = False
-    compiles: dict[str, Past] = {}
+    compiles: dict[str, Spent] = {}
 
 
 def parse_journal(text: str) -> list[Compile]:
@@ -51,6 +47,13 @@ def read_journal(path: Path) -> list[Compile]:
     return parse_journal(path.read_text(errors="replace")) if path.exists() else []
 
 
+def compiles_in(home: Home, tree: Path, since: float) -> list[Compile]:
+    """A build that is resumed with a change has a new key, and so a new journal, but the same tree."""
+    journals = (p.with_name(JOURNAL_NAME) for p in home.builds.glob("*/tree") if p.read_text() == str(tree))
+    compiles = (entry for journal in journals for entry in read_journal(journal) if entry.started >= since)
+    return sorted(compiles, key=lambda entry: entry.started)
+
+
 def _path(home: Home, job: Job) -> Path:
     choice = job.choice
     alike = (str(choice.version), sorted(choice.features), list(map(str, choice.archs)), choice.models)
@@ -63,7 +66,7 @@ def _load(home: Home, job: Job) -> _History:
     return _History()
 
 
-def past_compiles(home: Home, job: Job) -> dict[str, Past]:
+def past_compiles(home: Home, job: Job) -> dict[str, Spent]:
     return _load(home, job).compiles
 
 
@@ -75,5 +78,5 @@ def remember(home: Home, job: Job, compiles: list[Compile], *, complete: bool) -
     """`complete` says that these compiles are those of a whole build from cold."""
     history = _load(home, job)
     history.complete |= complete
-    history.compiles |= {c.name: Past(c.seconds, c.mib) for c in compiles if c.result == "compiled"}
+    history.compiles |= {c.name: Spent(c.seconds, c.mib) for c in compiles if c.result == "compiled"}
     files.write(_path(home, job), msgspec.json.encode(history))

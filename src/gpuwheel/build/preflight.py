@@ -50,7 +50,7 @@ def check_disk(folder: Path, gib: float) -> None:
 
 def check_memory(cost: Cost) -> None:
     total = host_resources().total_mib
-    if (heaviest := max(cost.heavy.values(), default=0)) > total:
+    if (heaviest := cost.heaviest_mib) > total:
         raise Impossible(
             f"The largest files of this build take {size(heaviest * MIB)} each to compile, and this machine "
             f"or container has {size(total * MIB)}.",

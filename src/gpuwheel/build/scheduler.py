@@ -8,22 +8,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gpuwheel import files, process
-from gpuwheel.build.history import Past
 from gpuwheel.build.launcher import SOURCE_SUFFIXES
 from gpuwheel.build.workers import Workers
 from gpuwheel.home import Home
-from gpuwheel.recipes.base import Context, Cost
+from gpuwheel.recipes.base import Context, Cost, Spent
 
 MARGIN = 1.15
 CACHE_SIZE = "25G"
 
 
-def expected_sizes(sources: Iterable[str], cost: Cost, past: Mapping[str, Past]) -> dict[str, int]:
-    """MiB by path in the tree: what a file took here before, else what the recipe says of its kind."""
+def expected_sizes(sources: Iterable[str], cost: Cost, past: Mapping[str, Spent]) -> dict[str, int]:
+    """MiB by path in the tree: what a file took here before, else what the recipe says of it or its kind."""
     sizes: dict[str, int] = {}
     for pattern, mib in sorted(cost.heavy.items(), key=lambda rule: rule[1]):
         sizes |= dict.fromkeys(filter(re.compile(pattern).search, sources), mib)
-    return sizes | {name: int(entry.mib * MARGIN) for name, entry in past.items()}
+    return sizes | {name: int(entry.mib * MARGIN) for name, entry in {**cost.files, **past}.items()}
 
 
 def set_up_launcher(

@@ -117,15 +117,15 @@ def _describe(session: Session, request: Request, job: Job, budget: Budget, repe
 def _estimate(session: Session, job: Job, budget: Budget, repeat: bool) -> Estimate:
     cost = job.recipe.cost(job.choice)
     past = history.past_compiles(session.home, job)
-    heaviest = max([cost.job_mib, *cost.heavy.values(), *(entry.mib for entry in past.values())])
+    heaviest = max([cost.heaviest_mib, *(entry.mib for entry in past.values())])
     memory = min(budget.memory_mib, heaviest * budget.jobs)
     if repeat:
         return Estimate(None, budget.jobs, memory, 0, "only what depends on Python is compiled again")
     if history.is_complete(session.home, job):
         seconds, basis = sum(entry.seconds for entry in past.values()), "this machine's last build"
     else:
-        seconds, basis = cost.cpu_minutes * 60 * len(job.choice.archs), "the recipe's figure for a cold build"
-    longest = max((entry.seconds for entry in past.values()), default=0.0)
+        seconds, basis = cost.seconds(len(job.choice.archs)), "the recipe's figure for a cold build"
+    longest = max((entry.seconds for entry in {**cost.files, **past}.values()), default=0.0)
     parallel = max(1, min(budget.jobs, budget.memory_mib // cost.job_mib))
     minutes = round(max(seconds / parallel, longest) / 60, 1) if seconds else None
     return Estimate(

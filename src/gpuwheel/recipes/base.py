@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from packaging.version import Version
 
@@ -236,6 +236,8 @@ class Precompiled:
     sets: Sequence[Sequence[str]]
     harmless: Sequence[str] = ()
     """Macros that a source may define before its includes. Any other one may be meant to change them."""
+    wrappers: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By how a source's path begins: generated files that only include it, with `{}` for that path."""
 
 
 @dataclass(frozen=True)
@@ -257,6 +259,14 @@ class Build:
     """Requirements to add to the wheel's metadata."""
 
 
+class Spent(NamedTuple):
+    """What one compile or link took."""
+
+    seconds: float
+    """CPU time."""
+    mib: int
+
+
 @dataclass(frozen=True)
 class Cost:
     """For `plan`'s estimates and the scheduler, until this machine has a history of its own."""
@@ -267,6 +277,15 @@ class Cost:
     job_mib: int = 1024
     heavy: Mapping[str, int] = field(default_factory=dict)
     """Peak MiB of the compiles whose source path matches each regular expression."""
+    files: Mapping[str, Spent] = field(default_factory=dict)
+    """By path in the tree, for all the architectures asked for. It overrides the figures above."""
+
+    def seconds(self, architectures: int) -> float:
+        return sum(spent.seconds for spent in self.files.values()) or self.cpu_minutes * 60 * architectures
+
+    @property
+    def heaviest_mib(self) -> int:
+        return max([self.job_mib, *self.heavy.values(), *(spent.mib for spent in self.files.values())])
 
 
 @dataclass(frozen=True)
