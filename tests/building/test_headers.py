@@ -63,6 +63,13 @@ def test_a_source_gets_only_headers_that_it_always_includes(tmp_path):
     }
 
 
+def test_a_generated_wrapper_gets_the_headers_of_the_source_that_it_includes(tmp_path):
+    rules = replace(RULES, wrappers={"lib/plain0": ["build/{}.AVX2.cpp"], "lib/macro": ["build/{}.AVX2.cpp"]})
+    paths = lay_out(tmp_path)
+    wrapped = headers_by_source(tmp_path, paths, rules)
+    assert wrapped == headers_by_source(tmp_path, paths, RULES) | {"build/lib/plain0.cpp.AVX2.cpp": ["big.h"]}
+
+
 @pytest.mark.parametrize("seed", range(50))
 def test_includes_under_any_condition_are_not_certain(seed):
     chance, lines, expected, depth = random.Random(seed), [], [], 0

@@ -17,5 +17,6 @@ def headers_by_source(source: Path, paths: Iterable[str], rules: Precompiled) ->
         if name.startswith(rules.sources) and name.endswith((".cc", ".cpp", ".cxx")) and path.is_file():
             reached = set() if sets_macros_for_headers(path, rules.harmless) else includes.reached(path)
             if fitting := [names for names, headers in sets if headers <= reached]:
-                chosen[name] = fitting[0]
+                forms = next((forms for start, forms in rules.wrappers.items() if name.startswith(start)), ())
+                chosen |= {form.format(name): fitting[0] for form in ("{}", *forms)}
     return chosen

@@ -19,8 +19,16 @@ PRECOMPILED = Precompiled(
         ("ATen/ATen.h",),
         ("torch/library.h",),
         ("ATen/core/ivalue.h",),
+        ("ATen/core/Tensor.h", "ATen/cpu/vec/vec.h"),
         ("ATen/core/Tensor.h",),
+        ("ATen/native/cpu/Loops.h",),
     ),
     # Headers use these only to refuse being included.
     harmless=("TORCH_ASSERT_NO_OPERATORS", "TORCH_ASSERT_ONLY_METHOD_OPERATORS"),
+    # CPU kernels are compiled once for each instruction set.
+    wrappers={
+        "aten/src/ATen/native/cpu/": [
+            f"build/{{}}.{name}.cpp" for name in ("DEFAULT", "AVX2", "AVX512", "SVE256")
+        ]
+    },
 )
