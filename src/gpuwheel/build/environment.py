@@ -20,7 +20,9 @@ def for_compiling(context: Context, spec: ToolchainSpec, programs: Sequence[Path
     folders = [context.python.parent, *(prefix / "bin" for prefix in programs), tools.gcc.parent]
     folders += [tools.cuda / "bin", tools.prefix / "bin"]
     march = [f"-march={choice.march}"] if choice.march else []
-    link = ["-Wl,-z,noexecstack", f"-Wl,-rpath-link,{tools.cuda}/lib/stubs:{tools.cuda}/lib"]
+    # conda's linker ignores a library's RPATH when it looks for what that library needs, such as OpenBLAS.
+    indirect = [tools.cuda / "lib/stubs", tools.cuda / "lib", *([] if spec.cross else [tools.prefix / "lib"])]
+    link = ["-Wl,-z,noexecstack", f"-Wl,-rpath-link,{':'.join(map(str, indirect))}"]
     if spec.tegra:  # Its libraries need the board's driver libraries.
         link.append("-Wl,--allow-shlib-undefined")
     variables = {
