@@ -58,6 +58,15 @@ def test_host_tools(cause, script, tmp_path):
     assert found.cause == cause, log
 
 
+def test_a_link_that_lacks_the_library_of_a_library(tmp_path):
+    outer = (
+        "echo 'int f(void); int g(void) { return f(); }' > g.c && gcc -shared -fPIC g.c -L. -lf -o libg.so"
+    )
+    script = f"{LIBRARY} && {outer} && echo 'int g(void); int main(void) {{ return g(); }}' > main.c"
+    found, log = explained(["bash", "-c", f"{script} && gcc main.c ./libg.so"], tmp_path)
+    assert (found.cause, "libf.so" in found.summary) == ("missing-shared-library", True), log
+
+
 @pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("cause", "source", "flags"),
