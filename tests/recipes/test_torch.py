@@ -20,6 +20,7 @@ from recipe_kit import (
     x86_only,
 )
 
+from gpuwheel.build.scheduler import expected_sizes
 from gpuwheel.errors import BadInput, Impossible
 from gpuwheel.recipes.torch import DEFINES_FILE, RECIPE, SWITCHES
 from gpuwheel.session import Session
@@ -40,7 +41,7 @@ def test_plan_for_an_orin_has_the_settings_of_a_build_by_hand(cli):
     assert (plan["cuda"], plan["python"], plan["proof"]["level"]) == (
         "12.6",
         "3.10",
-        "never built end to end",
+        "built, not run on a GPU",
     )
     step = plan["steps"][-1]
     assert "--wheel" in step["argv"]
@@ -70,6 +71,27 @@ def test_features_are_on_unless_the_target_lacks_them(target, off):
 def test_a_feature_that_the_target_cannot_have_is_refused(target, feature):
     with pytest.raises(Impossible, match=feature):
         RECIPE.needs(context_for(RECIPE, "2.10.0", target, add=[feature]).choice)
+
+
+def cost(*targets, **options):
+    return RECIPE.cost(context_for(RECIPE, "2.6.0", *targets, **options).choice)
+
+
+@pytest.mark.parametrize("feature", [name for name, switch in SWITCHES.items() if switch.files])
+def test_the_estimate_drops_with_a_feature(feature):
+    assert 0.75 < cost("h100", drop=[feature]).seconds(1) / cost("h100").seconds(1) < 1
+
+
+def test_a_second_gpu_adds_only_the_time_of_cuda_files():
+    one, two = cost("h100"), cost("h100", "a100")
+    cuda = sum(spent.seconds for name, spent in one.files.items() if name.endswith(".cu"))
+    assert two.seconds(2) == pytest.approx(one.seconds(1) + cuda)
+
+
+def test_the_scheduler_reserves_what_each_file_was_measured_to_take():
+    heavy, light = (f"src/aten/src/ATen/native/cuda/{name}.cu" for name in ("RowwiseScaledMM", "bessel_j0"))
+    sizes = expected_sizes([heavy, light, "src/new.cu"], cost("h100"), {})
+    assert sizes[heavy] > 4096 > sizes["src/new.cu"] > 1024 > sizes[light]
 
 
 def test_libraries_are_supplied_only_for_features_that_are_on():

@@ -24,6 +24,7 @@ from gpuwheel.recipes.base import (
 )
 from gpuwheel.recipes.pep517 import Pep517Recipe
 from gpuwheel.recipes.pruning import PRUNING
+from gpuwheel.recipes.torch.costs import measured_cost
 from gpuwheel.recipes.torch.headers import PRECOMPILED
 from gpuwheel.recipes.torch.pruning import prune
 from gpuwheel.sources.spec import Source
@@ -42,19 +43,27 @@ class Switch:
     """Another feature that takes this one with it when it is turned off."""
     x86_only: bool = False
     oldest_gpu: Arch | None = None
+    files: str = ""
+    """A pattern for the measured files that only this feature compiles."""
 
 
 AMPERE = Arch(8, 0)
 SWITCHES = {
     "cudnn": Switch("USE_CUDNN", "cuDNN convolutions, RNNs and attention", "cudnn_frontend", "cudnn"),
     "cusparselt": Switch("USE_CUSPARSELT", "2:4 sparse matmul", component="cusparselt", oldest_gpu=AMPERE),
-    "flash-attention": Switch("USE_FLASH_ATTENTION", "flash attention", oldest_gpu=AMPERE),
-    "memory-efficient-attention": Switch("USE_MEM_EFF_ATTENTION", "memory-efficient attention"),
-    "distributed": Switch("USE_DISTRIBUTED", "torch.distributed"),
-    "gloo": Switch("USE_GLOO", "collectives on the CPU", "gloo", part_of="distributed"),
+    "flash-attention": Switch(
+        "USE_FLASH_ATTENTION", "flash attention", oldest_gpu=AMPERE, files="/flash_attn/"
+    ),
+    "memory-efficient-attention": Switch(
+        "USE_MEM_EFF_ATTENTION", "memory-efficient attention", files="/mem_eff_attention/"
+    ),
+    "distributed": Switch("USE_DISTRIBUTED", "torch.distributed", files="/distributed/"),
+    "gloo": Switch("USE_GLOO", "collectives on the CPU", "gloo", part_of="distributed", files="/gloo/"),
     "nccl": Switch("USE_NCCL", "collectives on GPUs", component="nccl", part_of="distributed"),
-    "rpc": Switch("USE_TENSORPIPE", "torch.distributed.rpc", "tensorpipe", part_of="distributed"),
-    "profiler": Switch("USE_KINETO", "torch.profiler, with GPU traces", "kineto", "cupti"),
+    "rpc": Switch(
+        "USE_TENSORPIPE", "torch.distributed.rpc", "tensorpipe", part_of="distributed", files="/tensorpipe/"
+    ),
+    "profiler": Switch("USE_KINETO", "torch.profiler, with GPU traces", "kineto", "cupti", files="/kineto/"),
     "fbgemm": Switch("USE_FBGEMM", "quantized operators on x86 CPUs", "fbgemm", x86_only=True),
     "mkldnn": Switch("USE_MKLDNN", "oneDNN's CPU convolutions and matmul", "ideep"),
     "nnpack": Switch("USE_NNPACK", "NNPACK's CPU convolutions", "NNPACK"),
@@ -84,7 +93,10 @@ class Torch(Pep517Recipe):
         **{name: switch.gives for name, switch in SWITCHES.items()},
         "pruning": PRUNING,
     }
-    proof = Proof("never built end to end", "2.6.0 configures with CUDA 12.6, and samples of it compile")
+    proof = Proof(
+        "built, not run on a GPU",
+        "2.6.0 for h100, without oneDNN, FBGEMM, NNPACK and ITT. It trains on the CPU.",
+    )
     probe = PROBES / "torch.py"
     precompiled = PRECOMPILED
     cross_advice = "PyTorch's build runs the programs that it compiles, and has no CUDA cross build."
@@ -112,11 +124,10 @@ class Torch(Pep517Recipe):
         return Needs(cuda=(*LIBRARIES, *components), tools=("openblas * openmp*",))
 
     def cost(self, choice: Choice) -> Cost:
-        # Estimated from the sample of 2.6.0 in benchmarks/times/pytorch.tsv.
-        minutes = 280 if "flash-attention" in choice.features else 245
-        large = r"/(Register\w+|python_\w+|\w+Type_\d+|Conv_v8|init)\.cpp$"
-        heavy = {r"flash[-_]att": 3500, r"\.cu$": 2600, large: 2500}
-        return Cost(cpu_minutes=minutes, disk_gib=20, job_mib=1500, heavy=heavy)
+        enabled = _enabled(choice)
+        return measured_cost(
+            choice, [s.files for name, s in SWITCHES.items() if s.files and name not in enabled]
+        )
 
     def source(self, version: Version) -> Source:
         return Source(

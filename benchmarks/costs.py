@@ -1,0 +1,43 @@
+"""Totals a whole PyTorch build, and writes each file's CPU seconds and peak MiB for the recipe.
+
+    python benchmarks/costs.py
+
+GPUWHEEL_HOME must hold the finished build of `examples/pytorch-debian/build.sh --target h100`, and no later
+one. It may have been interrupted: each file counts once, as it last missed the compiler cache.
+"""
+
+from collections import Counter
+
+from baselines import ROWS
+
+from gpuwheel.build.history import compiles_in
+from gpuwheel.build.launcher import SOURCE_SUFFIXES
+from gpuwheel.build.resolve import fetch_sources, resolve
+from gpuwheel.plan.job import plan_jobs
+from gpuwheel.recipes.torch.costs import TABLE
+from gpuwheel.session import Session
+
+SHORTEST_SECONDS = 0.5
+
+
+def main() -> None:
+    with Session() as session:
+        [job] = plan_jobs(session, ROWS["pytorch"].request)
+        tree = resolve(session, fetch_sources(session, job), {}).context.tree
+        latest = {c.name: c for c in compiles_in(session.home, tree, since=0) if c.result == "compiled"}
+    kept = [entry for _, entry in sorted(latest.items()) if entry.seconds >= SHORTEST_SECONDS]
+    TABLE.write_text("".join(f"{entry.seconds:.1f}\t{entry.mib}\t{entry.name}\n" for entry in kept))
+
+    seconds: Counter[str] = Counter()
+    for name, entry in latest.items():
+        kind = "CUDA" if name.endswith(".cu") else "host" if name.endswith(SOURCE_SUFFIXES) else "links"
+        seconds[kind] += entry.seconds
+    print(f"{len(latest)} steps, {seconds.total() / 60:.1f} CPU-minutes")
+    for kind, total in seconds.most_common():
+        print(f"{kind:6} {total / 60:6.1f}")
+    for measure in ("seconds", "mib"):
+        print(f"most {measure}:", max(kept, key=lambda entry: getattr(entry, measure)))
+
+
+if __name__ == "__main__":
+    main()
