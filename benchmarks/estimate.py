@@ -68,7 +68,8 @@ def total_of(lines: Sequence[Line], proportional: bool) -> Total:
     spread = len(lines) * len(untimed) / len(sample)
     means = [statistics.mean(column) for column in zip(*sample, strict=True)]
     ours_known = all(line.ours for line in lines)
-    if ours_known and proportional and means[1]:
+    # A file that we do not compile costs the baseline something, which no multiple of our time would give.
+    if ours_known and proportional and means[1] and all(line.ours != ABSENT for line in untimed):
         ratio = means[0] / means[1]
         rest = ratio * sum(seconds(line.ours) for line in untimed)
         return Total(baseline + rest, ours, [(b - ratio * o, 0) for b, o in sample], spread)
