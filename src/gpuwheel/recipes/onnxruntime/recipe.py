@@ -89,7 +89,7 @@ class OnnxRuntime(Recipe):
 
     def cost(self, choice: Choice) -> Cost:
         heavy = {r"(flash_attention|lean_attention|/fmha_sm|/moe_gemm|/llm/).*\.cu$": 3500, r"\.cu$": 2048}
-        return Cost(cpu_minutes=19 if choice.models else 65, disk_gib=3, job_mib=1024, heavy=heavy)
+        return Cost(cpu_minutes=16 if choice.models else 65, disk_gib=3, job_mib=1024, heavy=heavy)
 
     def source(self, version: Version) -> Source:
         # The build takes every dependency from cmake/deps.txt. The submodules serve tests and WebAssembly.
