@@ -12,7 +12,7 @@ def headers_by_source(source: Path, paths: Iterable[str], rules: Precompiled) ->
     known = {source / path: path for path in paths}
     includes = Includes([source / root for root in rules.roots], certain_includes, known.__contains__)
     sets = [(list(names), {includes.find(name) for name in names}) for names in rules.sets]
-    chosen = {}
+    chosen: dict[str, list[str]] = {}
     for path, name in known.items():
         if name.startswith(rules.sources) and name.endswith((".cc", ".cpp", ".cxx")) and path.is_file():
             reached = set() if sets_macros_for_headers(path, rules.harmless) else includes.reached(path)
