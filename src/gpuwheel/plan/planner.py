@@ -117,7 +117,7 @@ def _describe(session: Session, request: Request, job: Job, budget: Budget, repe
 def _estimate(session: Session, job: Job, budget: Budget, repeat: bool) -> Estimate:
     cost = job.recipe.cost(job.choice)
     past = history.past_compiles(session.home, job)
-    heaviest = max([cost.heaviest_mib, *(entry.mib for entry in past.values())])
+    heaviest = max([cost.job_mib, cost.heaviest_mib, *(entry.mib for entry in past.values())])
     memory = min(budget.memory_mib, heaviest * budget.jobs)
     if repeat:
         return Estimate(None, budget.jobs, memory, 0, "only what depends on Python is compiled again")

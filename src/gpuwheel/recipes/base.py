@@ -285,7 +285,8 @@ class Cost:
 
     @property
     def heaviest_mib(self) -> int:
-        return max([self.job_mib, *self.heavy.values(), *(spent.mib for spent in self.files.values())])
+        """Of the files that are known to be large; 0 if there are none."""
+        return max([0, *self.heavy.values(), *(spent.mib for spent in self.files.values())])
 
 
 @dataclass(frozen=True)
